@@ -197,6 +197,7 @@ func TestDisguisedLogsGiveTheSameAnswer(t *testing.T) {
 		}
 	}
 	t.Run("shared", func(t *testing.T) { check(t, sharedCases(t)) })
+	t.Run("planted", func(t *testing.T) { check(t, reportsIn(t, "testdata/planted.txt")) })
 	t.Run("reports", func(t *testing.T) {
 		for _, path := range batches(t) {
 			check(t, reportsIn(t, path))
@@ -206,4 +207,9 @@ func TestDisguisedLogsGiveTheSameAnswer(t *testing.T) {
 
 func TestNoiseAndOtherRanksDoNotHideTheCause(t *testing.T) {
 	score(t, reportsIn(t, "testdata/long-logs.txt"))
+}
+
+// plant.sh made these logs on an H200, so their causes are known, and none is an excerpt.
+func TestPlantedFailuresGiveTheirCauseFirst(t *testing.T) {
+	score(t, reportsIn(t, "testdata/planted.txt"))
 }
