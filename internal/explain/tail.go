@@ -40,7 +40,7 @@ func (s *scanner) searchTail() {
 	if len(s.log.sightings) == known {
 		return
 	}
-	onGPUs := slices.ContainsFunc(tail, func(l slot) bool { return aboutGPUs().Match(bytes.ToLower(l.text)) })
+	onGPUs := speaksOfGPUs(tail)
 	found := slices.DeleteFunc(s.log.sightings[known:], func(seen sighting) bool {
 		if seen.rule.ending {
 			return seen.index < s.lines-endingLines
@@ -51,6 +51,19 @@ func (s *scanner) searchTail() {
 		return !onGPUs || slices.ContainsFunc(around, func(l slot) bool { return slices.Contains(l.considered, seen.cause) })
 	})
 	s.log.sightings = s.log.sightings[:known+len(found)]
+}
+
+// speaksOfGPUs also looks at each line with the one before it, since a terminal may have cut the word.
+func speaksOfGPUs(lines []slot) bool {
+	var before []byte
+	for _, l := range lines {
+		text := bytes.ToLower(l.text)
+		if aboutGPUs().Match(text) || aboutGPUs().Match(append(before, text...)) {
+			return true
+		}
+		before = text
+	}
+	return false
 }
 
 var aboutGPUs = sync.OnceValue(func() *regexp.Regexp {

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// narrowestWrap is the least width that text is taken to be wrapped at.
-	narrowestWrap = 30
 	// longestPrefix bounds the times, hosts, ranks and container names before a message.
 	longestPrefix = 160
 	// A rule sees this much of the lines before and after its key's.
@@ -71,7 +69,7 @@ type window struct {
 	centre int
 	// views has the text without the lines' shared prefixes and, since that may take too much, with them.
 	views []view
-	// wraps marks the lines that all but surely go on in the next, once a match needs them.
+	// wraps marks the lines that all but surely go on in the next.
 	wraps []bool
 }
 
@@ -84,29 +82,30 @@ type view struct {
 }
 
 func newWindow(lines []line, centre int) *window {
-	w := &window{lines: lines, centre: centre, views: []view{newView(lines, true)}}
-	if slices.Max(w.views[0].skips) > 0 {
-		w.views = append(w.views, newView(lines, false))
+	skips := make([]int, len(lines))
+	for i := 1; i < len(lines); i++ {
+		if before := lines[i-1].text; len(before) < pieceBytes {
+			skips[i] = sharedPrefix(before, lines[i].text)
+		}
+	}
+	w := &window{lines: lines, centre: centre, wraps: wrapsOf(lines, skips)}
+	whole := w.rejoined(skips)
+	w.views = []view{w.newView(whole, skips)}
+	if slices.Max(skips) > 0 {
+		w.views = append(w.views, w.newView(whole, make([]int, len(lines))))
 	}
 	return w
 }
 
-func newView(lines []line, strip bool) view {
-	var v view
-	for i, l := range lines {
-		skip, apart := 0, false
-		if i > 0 {
-			before := lines[i-1].text
-			if strip && len(before) < pieceBytes {
-				skip = sharedPrefix(before, l.text)
-			}
-			if !l.continues && !mayBeWrapped(before, l.text, skip) {
-				v.cased = append(v.cased, '\n')
-			}
-			apart = !atMargin(lines, i-1)
+// newView takes, for each line, the whole line that it is a part of.
+func (w *window) newView(whole [][]byte, skips []int) view {
+	v := view{skips: skips}
+	for i, l := range w.lines {
+		if i > 0 && !l.continues && !w.wraps[i-1] && !mayBeWrapped(whole[i-1], whole[i], skips[i]) {
+			v.cased = append(v.cased, '\n')
 		}
-		v.starts, v.skips = append(v.starts, len(v.cased)), append(v.skips, skip)
-		v.cased = squeeze(v.cased, l.text[skip:], apart)
+		v.starts = append(v.starts, len(v.cased))
+		v.cased = squeeze(v.cased, l.text[skips[i]:], i > 0 && !atMargin(w.lines, i-1))
 	}
 	v.starts, v.lower = append(v.starts, len(v.cased)), bytes.ToLower(v.cased)
 	return v
@@ -124,31 +123,6 @@ func squeeze(out, text []byte, apart bool) []byte {
 		out, apart = append(out, c), false
 	}
 	return out
-}
-
-// mayBeWrapped reports whether the next line's first word would not have fitted on the one before, or plainly goes on with its sentence.
-func mayBeWrapped(before, next []byte, skip int) bool {
-	rest := bytes.TrimLeft(next[skip:], " \t")
-	word, _, _ := bytes.Cut(rest, []byte(" "))
-	if last := bytes.TrimRight(before, " "); len(last) > 0 && keyClass[last[len(last)-1]] != 0 && isWord(word) {
-		return true
-	}
-	indent := len(next) - skip - len(rest)
-	return len(before)+1+len(word) >= max(len(next)-indent, narrowestWrap) || len(before) >= pieceBytes
-}
-
-// atMargin reports whether a line is as long as the longest, and not alone in that. Only such a line ends inside a number.
-func atMargin(lines []line, i int) bool {
-	width, equal := len(lines[i].text), 0
-	for _, l := range lines {
-		if len(l.text) > width {
-			return false
-		}
-		if len(l.text) == width {
-			equal++
-		}
-	}
-	return equal > 1 && width >= narrowestWrap || width == terminalWidth || width >= pieceBytes
 }
 
 // match is a pattern's match, on lines that start at index first of the window.
