@@ -7,11 +7,12 @@ import (
 )
 
 var (
-	// mention is a line that speaks of an error without being one: source code, a search, or a hint.
+	// mention is a line that speaks of an error without being one: source code, a search, a hint or a forecast.
 	mention = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`["']instr\(|["']inmsg|(?:^|[:|>\]\d])except\(?[a-z_.]+(?:error|exception)|^\d{1,4}[a-z_]+=f?["']|` +
 			`(?:^|[:|>\]\d])(?:(?:print0?|(?:self\.)?_?log(?:ger|ging)?\.[a-z_]+|warnings\.warn)\(f?["']|assert(?:[a-hj-z_(]|i[^o])[^"':]{0,100},\(?f?["'])|` +
-			`(?:\||^[+$]*)e?grep-?|(?:^|[:|>\]])ifyou(?:see|get|encounter|hit|experience|areseeing|runinto)`)
+			`(?:\||^[+$]*)e?grep-?|(?:^|[:|>\]])ifyou(?:see|get|encounter|hit|experience|areseeing|runinto)|` +
+			`you(?:will|may|might)(?:see|get)(?:an|the)?errors?(?:suchas|like)|thiswillfailif|reasonsforthefailure:`)
 	})
 	// raising is source code too, but it has run if it stands under a frame of a traceback.
 	raising = sync.OnceValue(func() *regexp.Regexp {

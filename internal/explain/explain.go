@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/gpuvalidate/gpuvalidate/checks"
@@ -128,10 +129,15 @@ func Diagnoser(tables *matrices.Tables) func(output string) checks.Finding {
 }
 
 func (l *Log) nextStep(seen []sighting, sawMachine bool) string {
-	for _, s := range seen {
-		if s.rank == unexplained && s.fix != "" {
-			return s.fix
+	advises := func(s sighting) bool { return s.rank == unexplained && s.fix != "" }
+	if i := slices.IndexFunc(seen, advises); i >= 0 {
+		// A rule that knows the message has a better step than its library's usual one.
+		for _, s := range seen[i:] {
+			if advises(s) && s.sameLine(seen[i]) && !s.rule.listed && !s.rule.numbered() {
+				return s.fix
+			}
 		}
+		return seen[i].fix
 	}
 	const again = "Run the job again with CUDA_LAUNCH_BLOCKING=1 and NCCL_DEBUG=INFO, and explain the output of every rank together with that of `sudo dmesg`"
 	switch {

@@ -280,3 +280,16 @@ func TestAMessageKeepsItsVersionsWhereverItStartsInALine(t *testing.T) {
 		}
 	}
 }
+
+func TestAStatusWithSeveralCausesGetsTheStepThatTellsThemApart(t *testing.T) {
+	for log, want := range map[string]string{
+		"CUDA_ERROR_INVALID_PTX: a PTX JIT compilation failed": "ptxas -v",
+		"CUDA error: device kernel image is invalid":           "cuobjdump",
+		"CUDA error: invalid resource handle":                  "context",
+		"CUDA error: invalid argument":                         "CUDA_LAUNCH_BLOCKING",
+	} {
+		if r := read(t, log).Explain(); !strings.Contains(r.Next, want) {
+			t.Errorf("%q: the next step is %q", log, r.Next)
+		}
+	}
+}

@@ -111,8 +111,8 @@ func atMargin(lines []line, i int) bool {
 }
 
 var (
-	// No message goes on after a traceback's frame, or with the start of a record.
-	framed  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`, line \d+(?:, in \S+)?$`) })
+	// No message goes on after a traceback's frame or a shell's prompt, or with the start of a record.
+	framed  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`, line \d+(?:, in \S+)?$|^\$ `) })
 	opening = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`^\s*(?:[\w.]*(?:Error|Exception|Warning)\b[: ]|Traceback|File "|what\(\):|\[|(?:ERROR|WARN|INFO)|\d+[-/:]\d\d[-/:]|[IWEF]\d{4} |[\w-]+:\d+:\d+ )`)
 	})
