@@ -7,12 +7,13 @@ import (
 )
 
 var (
-	// mention is a line that speaks of an error without being one: source code, a search, a hint or a forecast.
+	// mention is a line that speaks of an error without being one: source code, a search, a hint, a forecast or a manual's text.
 	mention = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`["']instr\(|["']inmsg|(?:^|[:|>\]\d])except\(?[a-z_.]+(?:error|exception)|^\d{1,4}[a-z_]+=f?["']|` +
 			`(?:^|[:|>\]\d])(?:(?:print0?|(?:self\.)?_?log(?:ger|ging)?\.[a-z_]+|warnings\.warn)\(f?["']|assert(?:[a-hj-z_(]|i[^o])[^"':]{0,100},\(?f?["'])|` +
 			`(?:\||^[+$]*)e?grep-?|(?:^|[:|>\]])ifyou(?:see|get|encounter|hit|experience|areseeing|runinto)|` +
-			`you(?:will|may|might)(?:see|get)(?:an|the)?errors?(?:suchas|like)|thiswillfailif|reasonsforthefailure:`)
+			`you(?:will|may|might)(?:see|get)(?:an|the)?errors?(?:suchas|like)|thiswillfailif|reasonsforthefailure:|` +
+			`^#help|^returncode\d+-[a-z]|\(default:(?:false|true|none)\)$`)
 	})
 	// raising is source code too, but it has run if it stands under a frame of a traceback.
 	raising = sync.OnceValue(func() *regexp.Regexp {

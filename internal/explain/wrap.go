@@ -35,7 +35,7 @@ func wrapsOf(lines []line, skips []int) []bool {
 			hang = indent
 		}
 		bare = bare || len(text) == margin && skips[i] > 0 && skips[i+1] == 0
-		sure = sure || hang > 0 || i > 1 && full[i-1] && full[i-2] || len(text) == terminalWidth || isWord(word) || atMargin(lines, i)
+		sure = sure || hang > 0 || i > 1 && full[i-1] && full[i-2] || len(text) == terminalWidth || isWord(word)
 	}
 	for i, next := range lines[1:] {
 		indent, _ := firstWord(next.text[skips[i+1]:])
@@ -114,7 +114,7 @@ var (
 	// No message goes on after a traceback's frame or a shell's prompt, or with the start of a record.
 	framed  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`, line \d+(?:, in \S+)?$|^\$ `) })
 	opening = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^\s*(?:[\w.]*(?:Error|Exception|Warning)\b[: ]|Traceback|File "|what\(\):|\[|(?:ERROR|WARN|INFO)|\d+[-/:]\d\d[-/:]|[IWEF]\d{4} |[\w-]+:\d+:\d+ )`)
+		return regexp.MustCompile(`^\s*(?:[\w.]*(?:Error|Exception|Warning)\b[: ]|Traceback|File "|what\(\):|\[|(?:ERROR|FATAL|WARN|INFO)|\(\w+[ ,].{0,24}pid=|\d+[-/:]\d\d[-/:]|[IWEF]\d{4} |[\w-]+:\d+:\d+ )`)
 	})
 )
 
