@@ -61,7 +61,10 @@ func (l *Log) standing() []sighting {
 		return !s.rule.applies(holds) ||
 			slices.ContainsFunc(byFile[s.file], func(other sighting) bool { return s.sameLine(other) && overrules(other, s, holds) })
 	})
-	slices.SortStableFunc(seen, func(a, b sighting) int { return cmp.Or(a.distance()-b.distance(), a.file-b.file, a.index-b.index) })
+	slices.SortStableFunc(seen, func(a, b sighting) int {
+		// On one line the order of the rules decides, since a prefix can change that in which their keys are met.
+		return cmp.Or(a.distance()-b.distance(), a.file-b.file, a.index-b.index, a.rule.index-b.rule.index)
+	})
 	if len(seen) > 0 && seen[0].rank < loose {
 		seen = slices.DeleteFunc(seen, func(s sighting) bool { return s.rank == loose })
 	}

@@ -31,7 +31,8 @@ func wrapsOf(lines []line, skips []int) []bool {
 		if !full[i] {
 			continue
 		}
-		if own, _ := firstWord(text[skips[i]:]); own == 0 && indent > 1 && skips[i+1] == skips[i] {
+		// What is indented under a colon is a block of its own.
+		if own, _ := firstWord(text[skips[i]:]); own == 0 && indent > 1 && skips[i+1] == skips[i] && !bytes.HasSuffix(text, []byte(":")) {
 			hang = indent
 		}
 		bare = bare || len(text) == margin && skips[i] > 0 && skips[i+1] == 0
