@@ -37,7 +37,7 @@ test:
 # The end-to-end tests drive a separate binary, which the detector would not see.
 # The disguised reports start no goroutine, and would take ten minutes under it.
 race:
-	go test -race -count=1 -timeout 60m -skip DisguisedLogs/reports $$(go list ./... | grep -v /testbed/e2e)
+	go test -race -count=1 -timeout 60m -skip 'DisguisedLogs/(reports|planted)' $$(go list ./... | grep -v /testbed/e2e)
 
 FUZZTIME ?= 20s
 fuzz:

@@ -73,16 +73,16 @@ func firstWord(text []byte) (indent int, word []byte) {
 // rejoined returns, for each line, the line that it was a part of before wrapping.
 func (w *window) rejoined(skips []int) [][]byte {
 	whole := make([][]byte, len(w.lines))
-	for first, last := 0, 0; first < len(w.lines); first = last + 1 {
-		text := slices.Clip(w.lines[first].text)
-		for last = first; w.wraps[last]; last++ {
+	for first := 0; first < len(w.lines); {
+		text, last := slices.Clip(w.lines[first].text), first
+		for ; w.wraps[last]; last++ {
 			if !atMargin(w.lines, last) {
 				text = append(text, ' ')
 			}
 			text = append(text, bytes.TrimLeft(w.lines[last+1].text[skips[last+1]:], " ")...)
 		}
-		for i := first; i <= last; i++ {
-			whole[i] = text
+		for ; first <= last; first++ {
+			whole[first] = text
 		}
 	}
 	return whole
