@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -48,6 +49,9 @@ It exits 0 on any text that it could read, whatever it found.`,
 			if err != nil {
 				return err
 			}
+			// The rules are most of the heap and stay alive, so Go's usual doubling would only waste memory.
+			const heapGrowthPercent = 20
+			defer debug.SetGCPercent(debug.SetGCPercent(heapGrowthPercent))
 			log := explain.New(j.judge.tables)
 			if len(paths) == 0 {
 				paths = []string{"-"}
