@@ -133,7 +133,7 @@ func (l *Log) nextStep(seen []sighting, sawMachine bool) string {
 	if i := slices.IndexFunc(seen, advises); i >= 0 {
 		// A rule that knows the message has a better step than its library's usual one.
 		for _, s := range seen[i:] {
-			if advises(s) && s.sameLine(seen[i]) && !s.rule.listed && !s.rule.numbered() {
+			if advises(s) && s.sameLine(seen[i]) && s.rule.knowsMessage() {
 				return s.fix
 			}
 		}

@@ -93,10 +93,10 @@ func overrules(a, b sighting, holds func(string) bool) bool {
 		return false
 	case b.rank == loose:
 		// A symptom's rule says that its line shows no cause, but an exception or a status may come with any words.
-		return a.rank == harmless || a.rank == unexplained && !a.rule.listed && !a.rule.numbered() && a.id != "python-exception"
+		return a.rank == harmless || a.rank == unexplained && a.rule.knowsMessage() && a.id != "python-exception"
 	case a.rank == harmless:
 		// A row of the table says only that a status is harmless alone; a rule knows the whole message.
-		return !a.rule.listed && !a.rule.numbered()
+		return a.rule.knowsMessage()
 	case b.rule.numbered() && b.rule.table != "xid" && a.rule.listed:
 		// CUDA 10.1 renumbered its errors, so the words are the safer guide.
 		return true
@@ -126,7 +126,7 @@ func (l *Log) diagnoses(seen []sighting, known facts) []Diagnosis {
 		same := slices.DeleteFunc(slices.Clone(seen), func(s sighting) bool { return s.cause != first.cause })
 		// Of the messages for one cause, the first that has numbers or its own words says most.
 		best := first
-		if i := slices.IndexFunc(same, func(s sighting) bool { return s.rank == first.rank && !s.rule.listed && !s.rule.numbered() }); i >= 0 {
+		if i := slices.IndexFunc(same, func(s sighting) bool { return s.rank == first.rank && s.rule.knowsMessage() }); i >= 0 {
 			best = same[i]
 		}
 		values := facts{}

@@ -66,6 +66,9 @@ func (r *rule) ofTail() bool { return r.rank == loose || r.ending }
 
 func (r *rule) numbered() bool { return r.table != "" }
 
+// knowsMessage reports whether a rule reads a program's own words, and not just a status from a table.
+func (r *rule) knowsMessage() bool { return !r.listed && !r.numbered() }
+
 // pattern is a regular expression over a view, compiled when one of its keys is first seen.
 type pattern struct {
 	rule     *rule
